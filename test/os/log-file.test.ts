@@ -29,6 +29,16 @@ function open(amount, kept = 1, unit = "bytes") {
 const read = (name) => fs.readFileSync(join(folder, name), "utf8");
 const logs = () => fs.readdirSync(folder).filter((name) => name.startsWith("Log"));
 
+test("the few lines of one job are written at once, and a flood soon after", async () => {
+  const file = open(1e6);
+  const gather = (count) => Array.from({ length: count }, () => file.gather(() => "x\n"));
+  gather(5);
+  expect(read("Log")).toHaveLength(2 * 5);
+  gather(95);
+  expect(read("Log").length).toBeLessThan(2 * 100);
+  await until(() => read("Log").length === 2 * 100);
+});
+
 test("a full log becomes the .old file", () => {
   const file = open(4);
   for (const line of "abcde") file.write(`${line}\n`);

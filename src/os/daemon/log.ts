@@ -119,7 +119,7 @@ interface LogFileOptions {
 
 const MAX_WAITING_BYTES = 2 ** 20;
 const RETRY_MS = 1000;
-const GATHER = { ms: 100, lines: 500 };
+const GATHER = { ms: 100, lines: 500, afterLines: 20 };
 
 /**
  * Appends lines to whichever file has the name now, so other processes may write, move or empty it too. Writing never
@@ -132,6 +132,7 @@ export class LogFile {
   private dropped = 0;
   private readonly gathered: (() => string)[] = [];
   private gathering: NodeJS.Timeout | undefined;
+  private linesSinceQuiet = 0;
   private retry: NodeJS.Timeout | undefined;
   private rotation: { problem: string; isTold: boolean } | undefined;
 
@@ -142,9 +143,9 @@ export class LogFile {
     this.descriptor = this.open();
   }
 
-  /** In a quiet log the line is written at once. Those that follow it closely share one write. */
+  /** In a quiet log the lines are written at once, so whoever sees a job end finds it there. In a flood they share writes. */
   gather(format: () => string): void {
-    if (this.gathering && this.gathered.length < GATHER.lines) this.gathered.push(format);
+    if (++this.linesSinceQuiet > GATHER.afterLines && this.gathered.length < GATHER.lines) this.gathered.push(format);
     else this.write(format());
     if (this.gathering) return;
     const writeGathered = (): void => {
@@ -155,6 +156,7 @@ export class LogFile {
       if (this.gathered.length > 0) return writeGathered();
       clearInterval(this.gathering);
       this.gathering = undefined;
+      this.linesSinceQuiet = 0;
       process.off("exit", writeGathered);
     }, GATHER.ms).unref();
   }
