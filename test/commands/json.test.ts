@@ -5,7 +5,7 @@ import { preparePool } from "../support/pool.ts";
 const WITHOUT_JSON = {
   "they act, and answer in HTCondor's words": `
     master on off restart reconfig rm hold release suspend continue qedit prio submit submit_dag dagman vacate_job vacate
-    drain advertise reschedule update_machine_ad ping token_create token_fetch token_list`
+    drain advertise reschedule now update_machine_ad ping token_create token_fetch token_list`
     .trim()
     .split(/\s+/)
     .map((name) => `condor_${name}`),
