@@ -152,8 +152,10 @@ export class LogFile {
       if (this.gathered.length > 0) this.write("");
     };
     process.once("exit", writeGathered);
+    let linesSeen = 0;
     this.gathering = setInterval(() => {
-      if (this.gathered.length > 0) return writeGathered();
+      writeGathered();
+      if (this.linesSinceQuiet > linesSeen) return void (linesSeen = this.linesSinceQuiet);
       clearInterval(this.gathering);
       this.gathering = undefined;
       this.linesSinceQuiet = 0;
