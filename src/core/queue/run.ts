@@ -278,14 +278,13 @@ export function matched(job: Readonly<Job>, run: StoredRun): Step {
   set.JobLastStartDate = amountOf(lastStart);
   Object.assign(set, job.ad.toRecord(DURATIONS));
   const ofLastSlot = (name: string): boolean => /^Assigned|Provisioned$/.test(name) && !(name in set);
-  const resourcesOfLastSlot = Object.keys(job.ad.ownRecord()).filter(ofLastSlot);
+  const ownNames = Object.keys(job.ad.ownRecord());
+  const resourcesOfLastSlot = ownNames.filter(ofLastSlot);
   const unset = resourcesOfLastSlot.filter((name) =>
     job.ad.hasOwn(`${name.replace(/^Assigned|Provisioned$/, "")}Provisioned`),
   );
   // An agent that adopts a run goes on from its job's figures, so those must not be an earlier run's.
-  const figures = Object.keys(job.ad.ownRecord()).filter((name) =>
-    job.ad.hasOwn(`${MONITORED.exec(name)?.[1]}Provisioned`),
-  );
+  const figures = ownNames.filter((name) => job.ad.hasOwn(`${MONITORED.exec(name)?.[1]}Provisioned`));
   return { status: Status.running, set, unset: [...unset, ...figures] };
 }
 
